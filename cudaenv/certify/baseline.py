@@ -6,8 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from cudaenv.certify.certificate import read_certificate
-from cudaenv.certify.certification import Certification, Check, Metric
-from cudaenv.certify.coverage import model_of
+from cudaenv.certify.certification import Certification, Check, Metric, model_of
 from cudaenv.errors import InputError
 from cudaenv.values.finding import Finding, gravest_first
 

@@ -1,5 +1,6 @@
 """The outcome of certifying an image or a virtual environment."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -8,6 +9,8 @@ from cudaenv.values.finding import Finding
 
 Verdict = Literal["passed", "failed", "not-run"]
 Status = Literal["passed", "failed", "skipped"]
+
+_BRANDS = ("nvidia", "tesla", "geforce")
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,11 @@ class Driver:
 class SeenGpu:
     name: str
     compute_capability: str
+
+
+def model_of(gpu_name: str) -> tuple[str, ...]:
+    """Equal for two spellings of one model. A MIG slice, a vGPU or another memory size is another model."""
+    return tuple(word for word in re.findall(r"[a-z0-9]+", gpu_name.lower()) if word not in _BRANDS)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from cudaenv.certify.certification import Certification, SeenGpu
+from cudaenv.certify.certification import Certification, SeenGpu, model_of
 from cudaenv.errors import InputError
 from cudaenv.matrix.store import Matrix
 from cudaenv.resolve.driver_rules import judge_compat_package, judge_driver, newest_native_cuda
@@ -16,13 +16,6 @@ from cudaenv.values.host import Gpu, Host
 from cudaenv.values.versions import DriverVersion, MinorVersion
 
 Coverage = Literal["certified", "expected", "incompatible", "unknown"]
-
-_BRANDS = ("nvidia", "tesla", "geforce")
-
-
-def model_of(gpu_name: str) -> tuple[str, ...]:
-    """Equal for two spellings of one model. A MIG slice, a vGPU or another memory size is another model."""
-    return tuple(word for word in re.findall(r"[a-z0-9]+", gpu_name.lower()) if word not in _BRANDS)
 
 
 def cover(certification: Certification, host: Host, matrix: Matrix) -> tuple[Coverage, list[Finding]]:

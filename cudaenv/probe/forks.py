@@ -12,30 +12,36 @@ from .messages import Problem
 
 
 def run_together(tasks: Sequence[Callable[[], None]]) -> None:
-    """Run each task in a fork, and raise the first problem. CUDA must not have been started yet."""
+    """Run each task in a fork, and raise the first problem. CUDA must not have been started yet.
+
+    No fork ends before all are done, so none cuts off data that another still waits for.
+    """
     context = multiprocessing.get_context("fork")
-    running: dict[Any, Any] = {}
+    forks: dict[Any, Any] = {}
     try:
         for task in tasks:
             reader, writer = context.Pipe(duplex=False)
             process = context.Process(target=_run, args=(task, writer))
             process.start()
             writer.close()
-            running[reader] = process
-        while running:
-            ready: Any = wait(list(running))[0]
+            forks[reader] = process
+        working = list(forks)
+        while working:
+            ready: Any = wait(working)[0]
             try:
                 problem = ready.recv()
             except EOFError:
-                running[ready].join()
-                raise crash(running[ready].exitcode) from None
+                forks[ready].join()
+                raise crash(forks[ready].exitcode) from None
             if problem:
                 raise problem
-            running.pop(ready).join()
+            working.remove(ready)
     finally:
-        # The others would wait for a failed rank for ever.
-        for process in running.values():
+        for process in forks.values():
             process.kill()
+    # Their GPU memory must be free before the next check's turn.
+    for process in forks.values():
+        process.join()
 
 
 def crash(status: int) -> Problem:
@@ -51,3 +57,5 @@ def _run(task: Callable[[], None], writer: Any) -> None:
         problem = Problem.of(error)
     libraries.report_mapped()
     writer.send(problem)
+    while True:
+        signal.pause()

@@ -41,6 +41,7 @@ class Job:
         self._started = time.monotonic()
         self._ready_at: float | None = None
         self._ready_or_over = threading.Event()
+        self._answered_or_over = threading.Event()
         self._messages: list[tuple[str, Any]] = []
         self._output: deque[str] = deque(maxlen=_OUTPUT_LINES)
         self._process = subprocess.Popen(
@@ -76,6 +77,18 @@ class Job:
         self.kill()
         self._reader.join(_GRACE_S)
         _running.discard(self)
+        return self._report(status)
+
+    def wait_for_outcome(self) -> dict[str, Any]:
+        """As `finish`, for a job that takes no turn and stays after its outcome, until `kill_all`."""
+        self._answered_or_over.wait(self._time_left())
+        return self._report(0) if self._bodies("outcome") else self.finish()
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _report(self, status: int | None) -> dict[str, Any]:
         return {
             **self._outcome(status),
             "libraries": self._bodies("library"),
@@ -85,10 +98,6 @@ class Job:
             "output": list(self._output),
             "seconds": round(time.monotonic() - self._started, 2),
         }
-
-    def kill(self) -> None:
-        with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)
 
     def _time_left(self) -> float:
         return max(0.0, self._started + self._time_limit_s - time.monotonic())
@@ -120,6 +129,9 @@ class Job:
                 self._ready_or_over.set()
             elif message:
                 self._messages.append(message)
+                if message[0] == "outcome":
+                    self._answered_or_over.set()
             elif line:
                 self._output.append(line[:_OUTPUT_LINE_LENGTH])
         self._ready_or_over.set()
+        self._answered_or_over.set()

@@ -1,101 +1,20 @@
 """The probe's entry point. Its one argument is JSON: `job` for one part, or else a whole run.
 
 A whole run is asked for with `checks` (names), `commands` (name to arguments), `gpus` (indexes, or null) and
-`time_limit_s`. It sends `inventory`, `workloads` and `devices`, then each `check` if there is a GPU.
+`time_limit_s`. It sends `workloads` and `devices`, each `check` if there is a GPU, and then `inventory`.
 """
 
 from __future__ import annotations
 
 import json
-import os
-import resource
-import signal
 import sys
-import tempfile
-from importlib import import_module
-from typing import Any
-
-from . import driver, libraries, workloads
-from .inventory import take_inventory
-from .jobs import Job, kill_all
-from .messages import Problem, send
-from .schedule import run_commands, run_workloads, start_workloads
 
 
 def main() -> None:
     request = json.loads(sys.argv[1])
+    # A zip application is compiled anew in each process, so each imports its own half alone.
     if "job" in request:
-        _do_job(request)
+        from .one_job import run
     else:
-        with _scratch_folder() as scratch:
-            # The home folder may be read-only, and a kernel from a cache would not show that it compiles.
-            os.environ.update(dict.fromkeys(("TMPDIR", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR"), scratch))
-            _run_all(request)
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    try:
-        return tempfile.TemporaryDirectory()
-    except OSError:
-        # A read-only container can still write to its shared memory.
-        return tempfile.TemporaryDirectory(dir="/dev/shm")
-
-
-def _run_all(request: dict[str, Any]) -> None:
-    def stop(number: int, _frame: object) -> None:
-        kill_all()
-        os._exit(128 + number)
-
-    signal.signal(signal.SIGTERM, stop)
-    signal.signal(signal.SIGINT, stop)
-    # A crash must not leave a core file of several GB behind.
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-
-    limit_s, commands = request["time_limit_s"], request["commands"]
-    looking = Job.of_probe({"job": "devices"}, limit_s)
-    chosen = [module for name, module in workloads.discover().items() if name in request["checks"]]
-    # They can prepare meanwhile, unless they must first be told which GPUs to hide.
-    jobs = None if request["gpus"] else start_workloads(chosen, limit_s)
-    send("inventory", take_inventory())
-    send("workloads", {**{module.NAME: module.LIBRARIES for module in chosen}, **dict.fromkeys(commands, ())})
-    devices = looking.finish()
-    if request["gpus"] and "result" in devices:
-        _keep_gpus(devices["result"], request["gpus"])
-    send("devices", devices)
-    gpus = devices.get("result", {}).get("gpus")
-    if gpus:
-        run_workloads(jobs or start_workloads(chosen, limit_s), gpus)
-        run_commands(commands, limit_s)
-    kill_all()
-
-
-def _keep_gpus(found: dict[str, Any], indexes: list[int]) -> None:
-    """Hide the other GPUs from every check. An index that is out of range leaves none."""
-    seen = found["gpus"]
-    found["count"] = len(seen)
-    found["gpus"] = [seen[index] for index in indexes] if max(indexes) < len(seen) else []
-    if found["gpus"]:
-        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-        names = listed.split(",") if listed else [str(index) for index in range(len(seen))]
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(names[index] for index in indexes)
-
-
-def _do_job(request: dict[str, Any]) -> None:
-    outcome: dict[str, Any]
-    try:
-        outcome = {"result": driver.describe_gpus() if request["job"] == "devices" else _work(request)}
-    except Exception as error:
-        outcome = {"problem": Problem.of(error).to_json()}
-    libraries.report_mapped()
-    send("outcome", outcome)
-    # The driver frees everything; the libraries' own teardown is slow and proves nothing.
-    os._exit(0)
-
-
-def _work(request: dict[str, Any]) -> Any:
-    module = import_module(request["job"])
-    if hasattr(module, "prepare"):
-        module.prepare()
-    send("ready", None)
-    # The GPUs are sent when it is this job's turn on them.
-    return module.run(json.load(sys.stdin))
+        from .whole_run import run
+    run(request)

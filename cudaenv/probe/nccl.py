@@ -81,8 +81,6 @@ def run_ranks(work: Callable[[Rank], None], gpus: list[dict[str, Any]]) -> str:
         unique_id = UniqueId.from_buffer_copy(pipes[number][0].recv_bytes())
         communicator = api.create("ncclCommInitRank", len(pipes), unique_id, number)
         work(Rank(number, gpu, api, communicator))
-        # Leaving without this could cut off data that the other ranks still wait for.
-        api.call("ncclCommDestroy", communicator)
 
     return run_processes(join, gpus)
 

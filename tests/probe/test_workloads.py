@@ -167,3 +167,17 @@ def test_a_python_that_is_too_old_is_named(cudaenv, tmp_path):
     run = cudaenv("certify", Venv(tmp_path / "env", find_python("3.7")).root)
     assert run.status == 3
     assert "This is Python 3.7" in run.err
+
+
+def test_a_users_command_does_not_get_the_workloads_driver_setting(cudaenv, venv, monkeypatch):
+    monkeypatch.delenv("CUDA_DEVICE_MAX_CONNECTIONS", raising=False)
+    venv.wheel("cublas")
+    command = """mine=sh -c 'test -z "$CUDA_DEVICE_MAX_CONNECTIONS"'"""
+    run = cudaenv("certify", venv.root, "--json", "--only", "gemm", "--check", command)
+    assert check(run, "mine")["status"] == "passed"
+
+
+def test_a_passed_run_leaves_no_process(cudaenv, venv, processes_of):
+    venv.everything()
+    assert cudaenv("certify", venv.root).status == 0
+    assert processes_of(venv) == []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import byref, c_float, c_int, c_void_p
 from functools import lru_cache, partial
 from operator import mul
@@ -83,27 +84,43 @@ def measures(gpus: list[dict[str, Any]]) -> bool:
 
 def run(gpus: list[dict[str, Any]]) -> str:
     in_torch = libraries.is_inside_torch("cublas")
-    floats, integers = _case(random_values), _case(_random_integers)
     done = set()
     for index, description in enumerate(gpus):
-        multiplier = _Torch(index) if in_torch else _Cublas(index)
-        # Sustained work lowers a power-limited GPU's clock, so the rate that people compare is taken first.
-        for precision in sorted(_PRECISIONS, key=lambda each: each.name != "bf16"):
-            is_integer = precision.inputs == "int8"
-            if capability_of(description) < precision.first_capability or (in_torch and is_integer):
-                continue
-            left, right, expected = integers if is_integer else floats
-            where = f"GPU {index} in {precision.name.upper()}"
-            tolerance = max(TOLERANCE, precision.step * max(map(abs, expected)))
-            compare(multiplier.multiply(precision, left, right), expected, where, tolerance)
-            if isinstance(multiplier, _Cublas):
-                side = TIMED_SIDE if description["multiprocessors"] >= _FEW_MULTIPROCESSORS else _SMALL_SIDE
-                rates = multiplier.rates(precision, side, where)
-                measurements.report(precision.name, rates, "TOP/s" if is_integer else "TFLOP/s", index)
-            done.add(precision)
+        precisions = [each for each in _PRECISIONS if capability_of(description) >= each.first_capability]
+        if in_torch:
+            precisions = [each for each in precisions if each.inputs in _TORCH_TYPES]
+            for precision in precisions:
+                _check(_Torch, index, precision)
+        else:
+            _check_and_time(index, description, precisions)
+        done.update(precisions)
     shapes = f"{_ROWS}x{_INNER} by {_INNER}x{_COLUMNS}"
     names = ", ".join(precision.name.upper() for precision in _PRECISIONS if precision in done)
     return f"{names}: {shapes}" + (", through torch" if in_torch else "")
+
+
+def _check_and_time(index: int, description: dict[str, Any], precisions: list[_Precision]) -> None:
+    cublas = _Cublas(index)
+    # A precision's first product is mostly the wait for its kernels to load, and those waits can overlap.
+    with ThreadPoolExecutor(len(precisions)) as pool:
+        list(pool.map(partial(_check, _Cublas, index), precisions))
+    side = TIMED_SIDE if description["multiprocessors"] >= _FEW_MULTIPROCESSORS else _SMALL_SIDE
+    # Sustained work lowers a power-limited GPU's clock, so the rate that people compare is taken first.
+    for precision in sorted(precisions, key=lambda each: each.name != "bf16"):
+        rates = cublas.rates(precision, side, _where(index, precision))
+        measurements.report(
+            precision.name, rates, "TOP/s" if precision.inputs == "int8" else "TFLOP/s", index
+        )
+
+
+def _check(multiplier: type[_Cublas] | type[_Torch], index: int, precision: _Precision) -> None:
+    left, right, expected = _case(_random_integers if precision.inputs == "int8" else random_values)
+    tolerance = max(TOLERANCE, precision.step * max(map(abs, expected)))
+    compare(multiplier(index).multiply(precision, left, right), expected, _where(index, precision), tolerance)
+
+
+def _where(index: int, precision: _Precision) -> str:
+    return f"GPU {index} in {precision.name.upper()}"
 
 
 def _random_integers(count: int) -> list[float]:
@@ -118,6 +135,8 @@ def _case(make: Any) -> tuple[list[float], list[float], list[float]]:
 
 
 class _Cublas:
+    """A handle, for the thread that makes it."""
+
     def __init__(self, index: int) -> None:
         self._api = Api(libraries.load("cublas"), SIGNATURES, described_by("cublasGetStatusName"))
         self._api.report_version("cublas", "cublasGetProperty")

@@ -51,5 +51,7 @@ def run(gpus: list[dict[str, Any]]) -> str:
         rank.api.call("ncclGroupEnd")
         expected = [value for values in inputs for value in values[own]]
         compare(gpu.download(output, count), expected, f"rank {rank.number} in the all-to-all")
+        # This idles for half a second, so the core suite leaves it to this check.
+        rank.api.call("ncclCommDestroy", rank.communicator)
 
     return f"allgather, reduce-scatter, broadcast, reduce, all-to-all: {nccl.run_ranks(work, gpus)}"
