@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -115,6 +114,8 @@ def check_destination(path: Path) -> None:
 
 
 def _own_version() -> str | None:
+    from importlib import metadata
+
     try:
         return metadata.version("cudaenv")
     except metadata.PackageNotFoundError:

@@ -1,5 +1,7 @@
 """The entry point, and the one boundary that turns an expected error into a message and an exit status."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -95,6 +97,8 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # A terminated process must clean up its containers and drafts, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Python's last collections would walk every object of every module, to free memory that goes anyway.
+    atexit.register(gc.freeze)
     # Python makes a closed stream None, and `print` sends what is meant for None to stdout.
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:

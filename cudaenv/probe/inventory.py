@@ -6,7 +6,6 @@ import os
 import platform
 import re
 import sys
-from importlib import metadata
 from typing import Any
 
 _GPU_REQUIREMENT = re.compile(r"nvidia|tensorrt|cuda", re.IGNORECASE)
@@ -15,6 +14,9 @@ _DEVICE_NODES = ("/dev/nvidiactl", "/dev/dxg")
 
 
 def take_inventory() -> dict[str, Any]:
+    # Imported here, in the inventory's own thread, so that the checks do not wait for it.
+    from importlib import metadata
+
     distributions = []
     for distribution in metadata.distributions():
         try:
