@@ -57,6 +57,11 @@ def print_faults(faults: Iterable["Fault"]) -> None:
     print_findings(replace(f.finding, message=f"({f.layer}) {f.finding.message}") for f in faults)
 
 
+def print_audit_verdict(result: "Audit", lead: str) -> None:
+    caveat = "" if result.target.gpus else " No GPU was named: add --gpu to judge the architectures."
+    print_verdict(result.verdict, f".{caveat}", lead)
+
+
 def _print_audit(result: "Audit") -> None:
     print_text(f"Audit of the {result.kind} {result.name}\nTarget: {result.target}")
     if result.libraries:
@@ -65,9 +70,8 @@ def _print_audit(result: "Audit") -> None:
     if result.faults:
         print()
         print_faults(result.faults)
-    caveat = "" if result.target.gpus else " No GPU was named: add --gpu to judge the architectures."
     print()
-    print_verdict(result.verdict, f".{caveat}", "Verdict: ")
+    print_audit_verdict(result, "Verdict: ")
 
 
 def _row(library: "Library") -> tuple[str, str, str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cudaenv.certify.certification import Certification
-from cudaenv.cli.audit import print_faults
+from cudaenv.cli.audit import print_audit_verdict, print_faults
 from cudaenv.cli.build_options import ImageFlags, with_image
 from cudaenv.cli.certify import print_certification
 from cudaenv.cli.options import AsJson, flag, with_requirements, with_target
@@ -18,7 +18,6 @@ from cudaenv.cli.output import (
     print_json,
     print_progress,
     print_text,
-    print_verdict,
     printable,
 )
 from cudaenv.cli.publish_options import Delivery, PublishFlags, with_publishing
@@ -101,7 +100,7 @@ def command(
         print_resolution(resolution)
         if audit:
             print()
-            print_verdict(audit.verdict, ".", f"Audit of {len(audit.libraries)} CUDA libraries: ")
+            print_audit_verdict(audit, f"Audit of {len(audit.libraries)} CUDA libraries: ")
             print_faults(fault for fault in audit.faults if fault.finding.severity != "info")
         if built:
             print_outcome(built.tag, certification)

@@ -111,6 +111,11 @@ def test_flags_that_cannot_work_are_refused_first(cudaenv, no_engine, monkeypatc
     assert (run.status, said in run.err) == (2, True), run.err
 
 
+def test_an_audit_with_no_gpu_to_judge_by_says_so(build):
+    run = build("--no-certify", "--push-uncertified")
+    assert "compatible. No GPU was named" in " ".join(run.out.split())
+
+
 def test_an_image_that_fails_its_audit_is_not_pushed(build, name, monkeypatch):
     read = workflow.read_image
 
