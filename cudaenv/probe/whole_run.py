@@ -21,6 +21,8 @@ def run(request: dict[str, Any]) -> None:
         # The home folder may be read-only, and a kernel from a cache would not show that it compiles.
         os.environ.update(dict.fromkeys(("TMPDIR", "CUPY_CACHE_DIR", "TRITON_CACHE_DIR"), scratch))
         _run_all(request)
+    # A job's reader may still wake. At shutdown Python would end it with pthread_exit, which needs libgcc.
+    os._exit(0)
 
 
 def _scratch_folder() -> tempfile.TemporaryDirectory[str]:

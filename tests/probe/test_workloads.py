@@ -181,3 +181,12 @@ def test_a_passed_run_leaves_no_process(cudaenv, venv, processes_of):
     venv.everything()
     assert cudaenv("certify", venv.root).status == 0
     assert processes_of(venv) == []
+
+
+def test_the_probe_ends_without_the_interpreters_shutdown(cudaenv, venv):
+    # A thread that wakes during it aborts the process in an image without libgcc. This makes that certain.
+    venv.everything()
+    abort = "lambda: 'cudaenv_probe.jobs' in sys.modules and os.abort()"
+    (venv.path / "shutdown.pth").write_text(f"import atexit, os, sys; atexit.register({abort})\n")
+    run = cudaenv("certify", venv.root, "--json")
+    assert (run.status, run.json["verdict"]) == (0, "passed")
