@@ -114,6 +114,9 @@ def test_no_cluster(cudaenv, kubeconfig, pauses, monkeypatch):
         kubeconfig.write_text(text)
         status, said = refusal()
         assert status == 2 and "SECRET" not in said
+    kubeconfig.write_bytes(b"# caf\xe9 SECRET\n")
+    status, said = refusal()
+    assert status == 2 and "Save it as UTF-8" in said and "SECRET" not in said
     point_at(kubeconfig, free_port())
     assert "does not answer" in refusal()[1]
     monkeypatch.setitem(sys.modules, "kubernetes.client", None)

@@ -222,6 +222,12 @@ def _configure(configuration: Any, kubeconfig: Path | None, context: str | None)
         loader = library.kube_config.KubeConfigLoader(merged, context, config_base_path=None)
         loader.load_and_set(configuration)
         return str(loader.current_context["context"].get("namespace") or "default")
+    except UnicodeDecodeError as error:
+        # The client opens the file in the locale's encoding, which kubectl does not.
+        raise InputError(
+            f"Cannot use {paths}: it is not {error.encoding} text.",
+            "Save it as UTF-8, and set PYTHONUTF8=1 if the locale is not UTF-8.",
+        ) from None
     # The client checks little of the file's shape, so a damaged one can raise anything.
     except Exception as error:
         # A YAML error quotes the file, which holds secrets.
